@@ -65,7 +65,7 @@ class Page(TornadoVoilaHandler):
         self.set_header("Content-Type", "text/javascript; charset=utf-8")
         self.set_header("Content-Encoding", "gzip")
         self.set_header("Cache-Control", "private, max-age=31536000, immutable")
-        self.write(zipped_plotly(b"//# allFunctionsCalledOnLoad\n"))  # V8 uses another thread
+        self.write(zipped_plotly())
 
     async def notebook_at(self, path: str) -> Any:
         return (await ensure_async(self.contents_manager.get(path, type="notebook")))["content"]

@@ -101,7 +101,7 @@ def _published(name: str, title: str, body: str, *, figures: bool = False) -> by
 
 def shared_files() -> dict[str, bytes]:
     styles = asset("page.css") + asset("explorer.css") + asset("site.css", "cli")
-    drawing = asset("slides.js") + asset("figure.js")
+    drawing = asset("slides.js") + asset("marks.js") + asset("figure.js")
     drawing = drawing.replace("export default { render };", "")  # modules need a server
     return {
         "site.css": styles.encode(),

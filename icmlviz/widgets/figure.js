@@ -33,6 +33,16 @@ function loadPlotly(model) {
   return window.icmlvizPlotly;
 }
 
+// See `zipped_plotly`. Bars, heatmaps and contours are near the head of the queue.
+function setUpTraces(Plotly, { data, own }) {
+  const ready = (Plotly.icmlvizReady ??= new Set(["scatter"]));
+  while (Plotly.icmlvizWaiting?.length && (own || data.some(({ type }) => !ready.has(type)))) {
+    const kind = Plotly.icmlvizWaiting.shift()();
+    Plotly.register(kind);
+    ready.add(kind.name);
+  }
+}
+
 function element(tag, className, parent) {
   const made = parent.appendChild(document.createElement(tag));
   made.className = className;
@@ -170,6 +180,7 @@ function render({ model, el }) {
     }
     drawTable(slot, panel.table);
     if (!panel.data) return;
+    setUpTraces(Plotly, panel);
     for (const item of [...panel.data, ...(panel.layout.shapes ?? [])])
       if (slot.hidden.has(item.legendgroup ?? item.name)) item.visible = false;
     if (!panel.own) panel.layout.showlegend = false;
@@ -181,7 +192,10 @@ function render({ model, el }) {
     const save = (format) => saveFigure(Plotly, inked(), format);
     slot.config ??= {};  // made once: with new buttons, plotly would redraw everything
     slot.config[!!panel.layout.scene] ??= config(panel, Plotly, save);
-    const drawn = Plotly.react(slot.plot, panel.data, panel.layout, slot.config[!!panel.layout.scene]);
+    const before = slot.outline;
+    slot.outline = panel.own ? undefined : outline(panel);
+    const drawn = (slot.outline && moveMarks(slot.plot, panel.data, before, slot.outline))
+      || Plotly.react(slot.plot, panel.data, panel.layout, slot.config[!!panel.layout.scene]);
     if (first && model.get("clickable") && !slot.listening) {
       slot.listening = true;
       slot.root.classList.add("iv-clickable");

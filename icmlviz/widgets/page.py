@@ -3,6 +3,7 @@
 import gzip
 import html
 import os
+import re
 from functools import cache
 from importlib.resources import files
 from typing import Literal, cast
@@ -30,9 +31,19 @@ def asset(name: str, package: str = "widgets") -> str:
 
 
 @cache
-def zipped_plotly(hint: bytes = b"") -> bytes:
+def zipped_plotly() -> bytes:
+    """plotly.js, with its kinds of trace left for `figure.js` to set up when a plot needs them.
+
+    Setting up all of them, maps and WebGL included, is over half of its time to start. The bundle
+    does that in one call, `register([a(), b(), …])`. If it ever does not, it goes as it is.
+    """
     script = files("plotly").joinpath("package_data/plotly.min.js").read_bytes()
-    return gzip.compress(hint + script, compresslevel=2)
+    script = re.sub(
+        rb"\.register\(\[((?:[\w$]+\(\),){30,}[\w$]+\(\))\]\)",
+        lambda call: b".icmlvizWaiting=[%s]" % call[1].replace(b"()", b""),
+        script,
+    )
+    return gzip.compress(script, compresslevel=2)
 
 
 def styled(markup: str) -> str:
