@@ -43,7 +43,9 @@ class Feed(w.Widget):
 class Figures(anywidget.AnyWidget):
     """Plots and captions, side by side where they fit."""
 
-    _esm = "".join(asset(f"{part}.js") for part in ("sliders", "tools", "slides", "marks", "figure"))
+    _esm = "".join(
+        asset(f"{part}.js") for part in ("sliders", "tools", "slides", "marks", "figure")
+    )
     _css = asset("page.css") + asset("explorer.css")
     library = traitlets.Instance(PlotlyLibrary).tag(sync=True, **w.widget_serialization)
     feed = traitlets.Instance(Feed).tag(sync=True, **w.widget_serialization)

@@ -25,6 +25,17 @@ function unpack({ bdata, shape }) {
   return Array.from({ length: rows }, (_, i) => values.subarray(i * columns, (i + 1) * columns));
 }
 
+// The points of a trace that an axis has to stretch for, if it fits itself to the data.
+function atEnds(axis, trace) {
+  if (!axis.autorange) return [];
+  const { min, max } = trace._extremes[axis._id];
+  const tied = axis.scaleanchor || axis._anchorAxis?.scaleanchor;
+  return [...min, ...max].filter(({ val, pad, extrapad }) => {
+    const room = Math.min(axis.l2p(val), axis._length - axis.l2p(val));
+    return tied || !(room > pad + (extrapad ? 0.05 * axis._length : 0) + 1);
+  });
+}
+
 // Whether it has brought the plot from the outline `before` to `data`, whose outline is `after`.
 function moveMarks(plot, data, before, after) {
   const subplot = plot._fullLayout?._plots?.xy;
@@ -36,8 +47,7 @@ function moveMarks(plot, data, before, after) {
   if (!moved.every(simple) || axes.some(({ type }) => type !== "linear" && type !== "log")) return false;
   if (Object.keys(plot._fullLayout._plots).length > 1) return false;
 
-  const reach = () => JSON.stringify(
-    axes.map((axis) => axis.autorange && moved.map((trace) => trace._extremes[axis._id])));
+  const reach = () => JSON.stringify(axes.map((axis) => moved.map((trace) => atEnds(axis, trace))));
   const reached = reach();
   for (const trace of moved) {
     for (const [key, values] of Object.entries(JSON.parse(after.marks[trace.index])))

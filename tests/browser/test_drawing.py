@@ -1,6 +1,7 @@
 """The shortcuts that figures take draw what plotly.js would have drawn."""
 
 import gzip
+from functools import partial
 
 import numpy as np
 import pytest
@@ -74,10 +75,8 @@ def test_kinds_of_trace_are_set_up_when_a_figure_first_needs_them(page):
 
 
 X = np.linspace(0.1, 1, 12)
-
-
-def held(**options):
-    return iv.Plot("Marks", x="x", y="y", y_range=(0.01, 2), **options)
+free = partial(iv.Plot, "Marks", x="x", y="y")
+held = partial(free, y_range=(0.01, 2))
 
 
 def gapped(a):
@@ -94,10 +93,13 @@ MOVING = {
     "region": lambda a: held().region("a", [0, 1, 1], [0, a, 1]).histogram("b", a * X, X),
     "arrow": lambda a: held().arrow("a", (0, 1), (1, a)).text(f"<{a}", 0.5, 1),
     "heatmap": lambda a: held().heatmap(np.outer(X[:5], X) * a, label="z", limits=(0, 1)),
+    "inside": lambda a: free().line("a", X, X).points("b", a, a, size=12),
     "over a map": lambda a: held().add(type="contour", z=np.eye(3)).line("a", X, a * X),
 }
 RESHAPING = {
-    "range": lambda a: iv.Plot("Marks", x="x", y="y").line("a", X, a * X),
+    "range": lambda a: free().line("a", X, a * X),
+    "near the edge": lambda a: free().theory("a", X, X).points("b", 0.5, a + 0.19, size=12),
+    "equal axes": lambda a: free(equal=True).line("a", X, a * X),
     "colour scale": lambda a: held().heatmap(np.outer(X, X) ** a, label="z"),
     "guide": lambda a: held().line("a", X, a * X).vline("b", a),
     "length": lambda a: held().line("a", X[: int(10 * a)], X[: int(10 * a)]),
