@@ -60,9 +60,11 @@ function moveMarks(plot, data, before, after) {
   plot.data = data;
   for (const kind of new Set(moved.map((trace) => trace._module))) {
     const all = plot._fullData.filter((trace) => trace._module === kind && trace.visible === true);
-    const alone = kind.name === "scatter" && !all.some(({ fill }) => fill.startsWith("tonext"));
-    // Spaced markers are staggered by how many traces before theirs have them.
-    const drawn = all.filter((trace) => !alone || moved.includes(trace) || trace.marker?.maxdisplayed);
+    // Bands and spaced markers depend on other traces. And plotly would close up any gap among those
+    // that it is given, which changes what lies on top.
+    const whole = kind.name === "heatmap" || all.some(({ fill }) => fill.startsWith("tonext"));
+    const due = all.map((trace) => whole || moved.includes(trace) || trace.marker?.maxdisplayed > 0);
+    const drawn = all.slice(due.indexOf(true), due.lastIndexOf(true) + 1);
     kind.plot(plot, subplot, drawn.map(({ index }) => plot.calcdata[index]),
       subplot.plot.select(`.${kind.name}layer`), { duration: 0 });
     if (kind.name === "heatmap") kind.style(plot);

@@ -93,6 +93,7 @@ MOVING = {
     "region": lambda a: held().region("a", [0, 1, 1], [0, a, 1]).histogram("b", a * X, X),
     "arrow": lambda a: held().arrow("a", (0, 1), (1, a)).text(f"<{a}", 0.5, 1),
     "heatmap": lambda a: held().heatmap(np.outer(X[:5], X) * a, label="z", limits=(0, 1)),
+    "layers": lambda a: held().theory("a", X, a * X).points("b", X, X).theory("c", X, X**a),
     "inside": lambda a: free().line("a", X, X).points("b", a, a, size=12),
     "over a map": lambda a: held().add(type="contour", z=np.eye(3)).line("a", X, a * X),
 }
@@ -125,5 +126,6 @@ def test_an_opening_figure_that_has_moved_looks_as_if_redrawn(page, slug):
         if isinstance(control, iv.Steps):
             middle = len(control.values) // 2
             results = [explorer(**{name: v}) for v in control.values[middle - 1 : middle + 1]]
-            moved, redrawn = shown(page, *results), shown(page, *results, shortcut=False)
-            assert moved["parts"] == redrawn["parts"], name
+            # plotly's margins can differ by a few pixels between a first drawing and a second
+            own = shown(page, *results, shortcut=False), shown(page, results[-1])
+            assert shown(page, *results)["parts"] in [one["parts"] for one in own], name

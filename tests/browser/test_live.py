@@ -136,7 +136,8 @@ def wait_until(page, state="ready"):
 
 def drawn(box):
     box.locator(".main-svg").first.wait_for()
-    return box.locator(".js-plotly-plot").last.evaluate("plot => JSON.stringify(plot.data)")
+    read = "plot => JSON.stringify(plot._fullData.map(({name, x, y, z}) => [name, x, y, z]))"
+    return box.locator(".js-plotly-plot").last.evaluate(read)
 
 
 def nudge(page, box, key="ArrowLeft"):
