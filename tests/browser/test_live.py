@@ -136,7 +136,7 @@ def wait_until(page, state="ready"):
 
 def drawn(box):
     box.locator(".main-svg").first.wait_for()
-    read = "plot => JSON.stringify(plot._fullData.map(({name, x, y, z}) => [name, x, y, z]))"
+    read = "plot => JSON.stringify(plot._fullData.map(({x, y}) => [...x ?? [], ...y ?? []]))"
     return box.locator(".js-plotly-plot").last.evaluate(read)
 
 
