@@ -45,7 +45,8 @@ def landscape(
     require("view", view, View)
     z = numbers(scale(surface.loss) if scale else surface.loss)
     known = z[np.isfinite(z)]
-    low, high = limits or ((known.min(), known.max()) if known.size else (0, 1))
+    span = (known.min(), known.max()) if known.size else (0, 1)
+    low, high = span if limits is None else limits
     x_range, y_range = (surface.x[0], surface.x[-1]), (surface.y[0], surface.y[-1])
     options = {"height": 380, "x": surface.axes[0], "y": surface.axes[1], **options}
     options["note"] = f"{surface.note} {options.get('note', '')}".strip()

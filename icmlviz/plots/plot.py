@@ -79,7 +79,7 @@ class Plot:
         }
         self._spans: dict[str, Limits] = {}
         for axis, limits in (("xaxis", x_range), ("yaxis", y_range)):
-            self._fit_ticks(axis, np.array(limits or ()))
+            self._fit_ticks(axis, np.array(() if limits is None else limits))
         if equal:
             self.layout["xaxis"]["constrain"] = "domain"
             self.layout["yaxis"] |= {"scaleanchor": "x", "constrain": "domain"}
@@ -274,8 +274,10 @@ class Plot:
         """A grid of values. Without `y` it reads like a matrix, with row 1 at the top."""
         grid = numbers(z)
         rows, columns = grid.shape
-        low, high = limits or (None, None)
+        low, high = (None, None) if limits is None else limits
         signed = (grid < 0).any() and (grid > 0).any() if low is None else low == -(high or 0)
+        middle = {"zmid": 0} if signed else {}
+        scale = middle if limits is None else {"zmin": low, "zmax": high}
         if y is None:
             self.layout["yaxis"]["autorange"] = "reversed"
         return self.add(
@@ -286,7 +288,7 @@ class Plot:
             colorscale=theme.DIVERGING if signed else theme.SEQUENTIAL,
             colorbar=colour_bar(label),
             showscale=all(trace.get("colorbar") != colour_bar(label) for trace in self.data),
-            **({"zmin": low, "zmax": high} if limits else {"zmid": 0} if signed else {}),
+            **scale,
         )
 
     def heatmaps(

@@ -93,7 +93,7 @@ def axis(title: str, log: bool, limits: tuple[float, float] | None) -> dict[str,
     }
     if log:
         spec |= {"type": "log", "minorloglabels": "complete"}
-    if limits:
+    if limits is not None:
         spec["range"] = [log10(end) if log else float(end) for end in limits]
     return spec
 

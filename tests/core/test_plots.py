@@ -52,6 +52,15 @@ def test_a_path_in_3d_lies_on_the_surface():
     np.testing.assert_allclose(trace(plot, "a")["z"], BOWL.value(path), atol=0.07)
 
 
+def test_limits_may_be_an_array():
+    def drawn(pair):
+        plot = iv.Plot("", x="x", y="y", log_x=True, x_range=pair, y_range=pair)
+        ground = iv.plots.landscape(surface(BOWL, (-2, 2), (-1, 1)), limits=pair)
+        return to_json(panels_of([plot.heatmap(np.eye(2), label="z", limits=pair), ground]))
+
+    assert drawn(np.array([0.5, 4.0])) == drawn((0.5, 4.0)) != drawn(None)
+
+
 def test_every_kind_of_plot_is_valid_plotly():
     from icmlviz.papers.sequential.infinite_bandits import elimination
 
