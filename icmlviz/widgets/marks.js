@@ -1,7 +1,7 @@
 // Where only the marks of a plot have moved, draw those alone. Plotly.react would rebuild the axes
 // too, which is most of its time. This leans on plotly's private parts, so in any doubt it declines.
 
-const MARKS = { scatter: ["x", "y", "text"], heatmap: ["z"] };
+const MARKS = { scatter: ["x", "y", "text"], heatmap: ["x", "y", "z"] };
 
 // A panel as text: the marks of each trace, and all the rest.
 function outline({ data, layout }) {
@@ -10,7 +10,8 @@ function outline({ data, layout }) {
     for (const key of MARKS[trace.type] ?? []) {
       if (key === "text" ? !Array.isArray(trace.text) : trace[key]?.dtype !== "f8") continue;
       marks[key] = trace[key];
-      rest[key] = trace[key].shape ?? trace[key].length;
+      // plotly chooses a mode, where none is given, by the number of points.
+      rest[key] = trace.mode || trace.z ? "marks" : trace[key].shape ?? trace[key].length;
     }
     return { rest, marks: JSON.stringify(marks) };
   });
@@ -52,6 +53,7 @@ function moveMarks(plot, data, before, after) {
   for (const trace of moved) {
     for (const [key, values] of Object.entries(JSON.parse(after.marks[trace.index])))
       trace[key] = key === "text" ? values : unpack(values);
+    if (trace._length) trace._length = Math.min(trace.x?.length ?? Infinity, trace.y?.length ?? Infinity);
     const points = (plot.calcdata[trace.index] = trace._module.calc(plot, trace));
     Object.assign(points[0], { t: points[0].t ?? {}, trace });
   }

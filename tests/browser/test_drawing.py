@@ -83,6 +83,10 @@ def gapped(a):
     return np.where(a < X, np.nan, X)
 
 
+def part(a):
+    return X[: int(10 * a)]
+
+
 MOVING = {
     "line": lambda a: held().line("still", X, X).line("a", X, a * X).theory("b", X, X**a),
     "log": lambda a: held(log_x=True, log_y=True).line("a", X, a * X).hline("level", 1),
@@ -95,6 +99,15 @@ MOVING = {
     "heatmap": lambda a: held().heatmap(np.outer(X[:5], X) * a, label="z", limits=(0, 1)),
     "layers": lambda a: held().theory("a", X, a * X).points("b", X, X).theory("c", X, X**a),
     "inside": lambda a: free().line("a", X, X).points("b", a, a, size=12),
+    "length": lambda a: (
+        held(x_range=(0, 1)).line("a", part(a), part(a)).points("b", part(a), part(a))
+    ),
+    "names": lambda a: held(x_range=(0, 1)).add(
+        x=part(a), y=part(a), text=list(map(str, part(a))), mode="text"
+    ),
+    "finer grid": lambda a: held(x_range=(0, 1)).heatmap(
+        np.outer(part(a), X), x=a * X, y=part(a), label="z", limits=(0, 1)
+    ),
     "over a map": lambda a: held().add(type="contour", z=np.eye(3)).line("a", X, a * X),
 }
 RESHAPING = {
@@ -103,7 +116,13 @@ RESHAPING = {
     "equal axes": lambda a: free(equal=True).line("a", X, a * X),
     "colour scale": lambda a: held().heatmap(np.outer(X, X) ** a, label="z"),
     "guide": lambda a: held().line("a", X, a * X).vline("b", a),
-    "length": lambda a: held().line("a", X[: int(10 * a)], X[: int(10 * a)]),
+    "longer axis": lambda a: held().line("a", part(a), part(a)),
+    "default mode": lambda a: held(x_range=(0, 1)).add(
+        x=np.repeat(part(a), 3), y=np.repeat(part(a), 3)
+    ),
+    "emptied": lambda a: (
+        held(x_range=(0, 1)).line("a", X, X).points("b", X[2 * a < X], X[2 * a < X])
+    ),
     "bars": lambda a: held().bars("a", "pq", [a, 1]),
     "stack": lambda a: held().add(x=X, y=a * X, stackgroup="1").add(x=X, y=X, stackgroup="1"),
 }
